@@ -1,16 +1,41 @@
 #include "report/run_trace.h"
 
-#include <cmath>
-
 #include <fmt/ranges.h>
+
 #include <algorithm>
+#include <cmath>
 #include <map>
+
 #include "base/error.h"
 #include "measure/kernel_names.h"
 #include "report/perfetto.h"
+#include "report/progress.h"
 
 namespace flopcast {
 namespace {
+
+/// Counts the kernels, copies and ranges of runs as they are written.
+class SliceCounter {
+ public:
+  explicit SliceCounter(std::span<const LoadedRun> runs) {
+    for (const LoadedRun& run : runs) {
+      for (const KernelStats& kernel : run.measurement.profile.kernels) total_ += kernel.calls;
+      for (const Range& range : run.measurement.profile.ranges) total_ += range.calls;
+    }
+  }
+
+  void count() {
+    if (++done_ % kSlicesPerUpdate == 0)
+      bar_.show(std::min(done_, total_), total_, std::nullopt, "events written");
+  }
+
+ private:
+  static constexpr int64_t kSlicesPerUpdate = 10'000;
+
+  ProgressBar bar_;
+  int64_t done_ = 0;
+  int64_t total_ = 0;
+};
 
 PerfettoWriter::Label kernel_label(PerfettoWriter& trace, const KernelStats& kernel) {
   std::vector<std::pair<std::string, std::string>> details = {{"name", kernel.name}};
@@ -26,7 +51,7 @@ PerfettoWriter::Label kernel_label(PerfettoWriter& trace, const KernelStats& ker
   return trace.add_label(short_name(kernel.name), details);
 }
 
-void add_run_to_trace(PerfettoWriter& trace, const LoadedRun& loaded) {
+void add_run_to_trace(PerfettoWriter& trace, const LoadedRun& loaded, SliceCounter& slices) {
   const auto& [profile, launches, ranges] = loaded.measurement;
   std::map<int, PerfettoWriter::Track> groups;
   const auto group_of = [&, &gpus = profile.summary.gpus](int gpu) {
@@ -52,12 +77,14 @@ void add_run_to_trace(PerfettoWriter& trace, const LoadedRun& loaded) {
   for (TimelineReader reader(launches); const auto span = reader.next();) {
     trace.add_slice(tracks.at(span->lane), labels.at(span->what),
                     span->start_ns - profile.origin_ns, span->duration_ns);
+    slices.count();
   }
   labels.clear();
   for (const Range& range : profile.ranges) labels.push_back(trace.add_label(range.name));
   for (TimelineReader reader(ranges); const auto span = reader.next();) {
     trace.add_slice(tracks.at(span->lane), labels.at(span->what),
                     span->start_ns - profile.origin_ns, span->duration_ns, true);
+    slices.count();
   }
   for (const Series& series : profile.series) {
     const PerfettoWriter::Track counter = trace.add_counter(group_of(series.gpu), series.name);
@@ -79,7 +106,8 @@ void write_runs_trace(std::span<const LoadedRun> runs, const fs::path& file) {
   }
   stream_file_atomically(file, [&](const ByteSink& write) {
     PerfettoWriter trace(write);
-    for (const LoadedRun& loaded : runs) add_run_to_trace(trace, loaded);
+    SliceCounter slices(runs);
+    for (const LoadedRun& loaded : runs) add_run_to_trace(trace, loaded, slices);
   });
 }
 

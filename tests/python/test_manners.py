@@ -1,5 +1,6 @@
 """What every command has in common."""
 
+import json
 import os
 import pty
 import re
@@ -90,6 +91,25 @@ def test_a_long_import_draws_a_bar_on_a_terminal_and_takes_it_away(cli):
     drawn = on_terminal(cli, "import", log, "--store", cli.folder, stream="stderr")
     assert b"-] 0/2, MiB read" in drawn and drawn.endswith(b"\r\x1b[K")
     assert "\x1b" not in cli.run("import", log).stderr
+
+
+def test_a_long_trace_export_draws_a_bar(cli):
+    kernel = {"ph": "X", "cat": "kernel", "name": "add", "pid": 0, "tid": 7, "dur": 5}
+    events = [kernel | {"ts": 10 * i, "args": {"device": 0, "stream": 7}} for i in range(25_000)]
+    (cli.folder / "trace.json").write_text(json.dumps({"traceEvents": events}))
+    cli.run("import", "trace.json", "--store", cli.folder)
+    export = ["report", "--store", cli.folder, "-o", cli.folder / "run.pftrace"]
+    drawn = on_terminal(cli, *export, stream="stderr")
+    assert b"-] 10000/25000, events written" in drawn and drawn.endswith(b"\r\x1b[K")
+    assert "\x1b" not in cli.run(*export).stderr
+
+
+def test_collect_draws_a_bar_and_names_what_it_leaves_out_above_it(cli):
+    for repetition in ("0", "two\nlines"):
+        (cli.folder / "host/app/configuration/time" / repetition).mkdir(parents=True)
+    drawn = on_terminal(cli, "collect", cli.folder, stream="stderr")
+    assert b"-] 0/2, folders read\x1b[K\r\x1b[KLeft out " in drawn
+    assert b"time/two lines: " in drawn
 
 
 def test_a_closed_pipe_ends_a_command_quietly(cli):

@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "cli/advice.h"
 #include "cli/subcommand.h"
 #include "report/gpubench_csv.h"
+#include "report/progress.h"
 
 namespace flopcast::cli {
 namespace {
@@ -20,6 +20,19 @@ struct CollectArguments {
   bool debug = false;
 };
 
+std::vector<gpubench::Repetition> read_with_progress(const CollectArguments& arguments,
+                                                     std::vector<std::string>& skipped) {
+  ProgressBar bar;
+  const auto skip = [&](const std::string& what) {
+    if (arguments.debug || skipped.size() < kShownSkips) bar.say("Left out " + printable(what));
+    skipped.push_back(what);
+  };
+  const auto show = [&](int64_t done, int64_t total) {
+    bar.show(done, total, std::nullopt, "folders read");
+  };
+  return gpubench::read_results(arguments.root, arguments.selection, skip, show);
+}
+
 int collect_results(CollectArguments arguments, const CommonOptions& common) {
   std::vector<fs::path>& tables = arguments.selection.machine_tables;
   tables.assign(arguments.machine_tables.begin(), arguments.machine_tables.end());
@@ -28,11 +41,7 @@ int collect_results(CollectArguments arguments, const CommonOptions& common) {
     if (fs::exists(usual)) tables.push_back(usual);
   }
   std::vector<std::string> skipped;
-  const std::vector<gpubench::Repetition> repetitions =
-      gpubench::read_results(arguments.root, arguments.selection, [&](const std::string& what) {
-        if (arguments.debug || skipped.size() < kShownSkips) tell_user("Left out " + what);
-        skipped.push_back(what);
-      });
+  const std::vector<gpubench::Repetition> repetitions = read_with_progress(arguments, skipped);
   if (repetitions.empty()) {
     throw InputError("{} has no finished HOST/APP/CONFIGURATION/TIME/REPETITION that was asked for",
                      arguments.root);

@@ -1,6 +1,6 @@
+#include <functional>
 #include <memory>
 
-#include <functional>
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"

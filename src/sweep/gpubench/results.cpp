@@ -192,7 +192,8 @@ std::pair<std::string, std::string> read_interval(const std::string& interval) {
 }  // namespace
 
 std::vector<Repetition> read_results(const fs::path& root, const Selection& selection,
-                                     const sweep::Announce& skipped) {
+                                     const sweep::Announce& skipped,
+                                     const std::function<void(int64_t, int64_t)>& progress) {
   if (!fs::is_directory(root)) throw InputError("{} is no folder", root.string());
   const auto [first_day, last_day] = read_interval(selection.interval);
   std::vector<MachineFacts> machines;
@@ -205,7 +206,8 @@ std::vector<Repetition> read_results(const fs::path& root, const Selection& sele
       std::ranges::move(subfolders(parent), std::back_inserter(folders));
   }
   std::vector<Repetition> repetitions;
-  for (const fs::path& folder : folders) {
+  for (int64_t done = 0; const fs::path& folder : folders) {
+    progress(done++, std::ssize(folders));
     const fs::path app = folder.parent_path().parent_path().parent_path();
     const std::string day = folder.parent_path().filename().string().substr(0, 10);
     if (!selection.app.empty() && app.filename() != selection.app) continue;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -55,8 +56,10 @@ struct Selection {
   std::vector<fs::path> machine_tables;
 };
 
-/// In order of their start. Each that is left out, and why, goes to `skipped`.
-std::vector<Repetition> read_results(const fs::path& root, const Selection& selection,
-                                     const sweep::Announce& skipped);
+/// In order of their start. Each that is left out, and why, goes to `skipped`. `progress` counts
+/// folders.
+std::vector<Repetition> read_results(
+    const fs::path& root, const Selection& selection, const sweep::Announce& skipped,
+    const std::function<void(int64_t done, int64_t total)>& progress);
 
 }  // namespace flopcast::gpubench
