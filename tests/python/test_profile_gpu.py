@@ -7,6 +7,8 @@ import subprocess
 import sys
 import textwrap
 from collections import Counter
+from itertools import pairwise
+from statistics import median
 
 import pytest
 
@@ -56,27 +58,33 @@ def test_short_interleaved_kernels_get_their_own_levels(cli):
 
 
 TRAINING = """
-    import time, torch
+    import json, pathlib, time, torch
     def train():
         model = torch.nn.Sequential(
             torch.nn.Conv2d(3, 32, 3), torch.nn.BatchNorm2d(32), torch.nn.ReLU(),
             torch.nn.Flatten(), torch.nn.Linear(32 * 30 * 30, 10),
         ).cuda()
         optimizer = torch.optim.AdamW(model.parameters())
+        starts = []
         for _ in range(30):
+            starts.append(time.perf_counter())
             with torch.cuda.nvtx.range("load"):
                 time.sleep(0.02)
             optimizer.zero_grad()
             model(torch.ones(64, 3, 32, 32).cuda()).sum().backward()
             optimizer.step()
         torch.cuda.synchronize()
+        pathlib.Path("starts.json").write_text(json.dumps(starts))
 """
 
 
 def test_counts_equal_torch_profilers_and_a_slow_loader_is_found(cli):
     run = profile(cli, TRAINING + "    train()")
     assert ids(run)[0] == "input-bound"
-    assert 20 < run["step"]["median_ms"] < 30 and run["step"]["count"] >= 25
+    starts = json.loads((cli.folder / "starts.json").read_text())
+    own_ms = 1e3 * median(later - earlier for earlier, later in pairwise(starts))
+    assert run["step"]["median_ms"] == pytest.approx(own_ms, rel=0.05)
+    assert run["step"]["count"] >= 25
     cli.run("report", "-o", "run.json")
     ranges = json.loads((cli.folder / "run.json").read_text())["runs"][0]["ranges"]
     assert [row["calls"] for row in ranges if row["name"] == "load"] == [30]
