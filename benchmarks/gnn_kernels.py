@@ -86,8 +86,10 @@ def main() -> None:
     print(summary("segment_*", sorted_cases))
     large = [case for case in sorted_cases if case["flopcast"]["floor_ms"] > 0.1]
     print(summary("segment_*, floor over 100 us", large))
-    pairs = [{name: c[name] for name in ("cusparse", "flopcast")} for c in ops["gather_reduce"]]
-    print(summary("gather_reduce, beside cuSPARSE", pairs))
+    for peer in ("cusparse", "torch_scatter"):
+        for name, cases in ops.items():
+            if pairs := [{i: c[i] for i in (peer, "flopcast")} for c in cases if peer in c]:
+                print(summary(f"{name}, beside {peer}", pairs))
     ours = [case["flopcast"] for case in sorted_cases]
     limit = geometric_mean(100 * row["floor_ms"] / row["copy_ms"] for row in ours)
     print(f"\nEqual copies reach {limit:.1f}% of the segment ops' floor.")
