@@ -13,6 +13,7 @@ from torch import Tensor
 from torch_geometric import nn
 
 FEATURES, CLASSES = 128, 40
+GRAPHS = [(170_000, 1_200_000, 4), (400_000, 10**7, 1), (400_000, 10**7, 4)]  # nodes, edges, skew
 
 
 def make_graph(nodes: int, edges: int, skew: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -48,6 +49,13 @@ def train(model: Any, graph: tuple[Tensor, ...], steps: int, way: str) -> tuple[
     return statistics.median(times) * 1e3, torch.cuda.max_memory_allocated(), torch.tensor(losses)
 
 
+def gpu_ms(model: Any, graph: tuple[Tensor, ...], steps: int, way: str) -> float:
+    """The mean time of a step's kernels and copies, with its share of the one sort."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        train(model, graph, steps, way)
+    return float(sum(event.device_time_total for event in profiler.key_averages())) / steps / 1e3
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=12)
@@ -60,7 +68,7 @@ def main() -> None:
     print(torch.cuda.get_device_name())
     print("| Model | Graph | Stock | Ours | Speed-up | New edges | Peak GiB | Loss | Gap | Rerun |")
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|--:|")
-    for nodes, edges, skew in [(170_000, 1_200_000, 4), (400_000, 10**7, 1), (400_000, 10**7, 4)]:
+    for nodes, edges, skew in GRAPHS:
         graph = make_graph(nodes, edges, skew)
         for name, model in models.items():
             ways = ("stock", "stock", "ours", "new edges")
@@ -75,6 +83,12 @@ def main() -> None:
             )
         bare = train(models["GraphSAGE"], graph, steps, "no messages")
         print(f"| GraphSAGE, no messages | | {bare[0]:.1f} ms |{' |' * 7}", flush=True)
+
+    print("\nGPU time on the smallest graph")  # last, since launches stay slower after a profiler
+    graph = make_graph(*GRAPHS[0])
+    for name, model in models.items():
+        stock_ms, our_ms = (gpu_ms(model, graph, steps, way) for way in ("stock", "ours"))
+        print(f"{name}: {stock_ms:.1f} ms, and {our_ms:.1f} ms with ours: {stock_ms / our_ms:.1f}x")
 
 
 if __name__ == "__main__":
