@@ -79,7 +79,7 @@ std::function<void(const tge::SearchProgress&)> graph_plan_progress(
           most = options.max_evaluations](const tge::SearchProgress& now) {
     const std::string best =
         now.best_us ? "the best step is " + format_ms(*now.best_us / 1e3) : "none fits yet";
-    if (most > 0) return bar.show(std::min(now.evaluations, most), most, std::nullopt, best);
+    if (most > 0) return bar.show(now.evaluations, most, std::nullopt, best);
     const double spent = std::min(now.seconds, seconds);
     bar.show(std::llround(spent), std::llround(seconds), seconds - spent,
              fmt::format("{} plans tried, {}", now.evaluations, best));

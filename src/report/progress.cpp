@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <utility>
@@ -24,6 +25,7 @@ void ProgressBar::show(int64_t done, int64_t total, std::optional<double> second
   if (!shown_at_ && columns == 0) shown_at_ = now - 8s;  // short work needs no line
   if (shown_at_ && now - *shown_at_ < (columns > 0 ? 90ms : 10s)) return;
 
+  done = std::min(done, total);
   const std::string counts = fmt::format("{}/{}", done, total);
   const std::string rest = detail.empty() ? "" : ", " + printable(detail);
   if (columns == 0 && std::exchange(shown_, counts + rest) == counts + rest) return;

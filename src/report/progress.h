@@ -16,7 +16,7 @@ class ProgressBar {
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
 
-  /// Cheap enough to call at every turn.
+  /// Cheap enough to call at every turn. A `done` past `total` shows as `total`.
   void show(int64_t done, int64_t total, std::optional<double> seconds_left,
             const std::string& detail);
 

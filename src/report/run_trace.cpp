@@ -25,8 +25,7 @@ class SliceCounter {
   }
 
   void count() {
-    if (++done_ % kSlicesPerUpdate == 0)
-      bar_.show(std::min(done_, total_), total_, std::nullopt, "events written");
+    if (++done_ % kSlicesPerUpdate == 0) bar_.show(done_, total_, std::nullopt, "events written");
   }
 
  private:
