@@ -84,7 +84,7 @@ def test_counts_equal_torch_profilers_and_a_slow_loader_is_found(cli):
     starts = json.loads((cli.folder / "starts.json").read_text())
     own_ms = 1e3 * median(later - earlier for earlier, later in pairwise(starts))
     assert run["step"]["median_ms"] == pytest.approx(own_ms, rel=0.05)
-    assert run["step"]["count"] >= 25
+    assert run["step"]["median_ms"] > 20 and run["step"]["count"] >= 25
     cli.run("report", "-o", "run.json")
     ranges = json.loads((cli.folder / "run.json").read_text())["runs"][0]["ranges"]
     assert [row["calls"] for row in ranges if row["name"] == "load"] == [30]
