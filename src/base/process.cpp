@@ -86,6 +86,31 @@ void keep_exit_codes() {
   if (current.sa_handler == SIG_IGN) std::signal(SIGCHLD, SIG_DFL);
 }
 
+/// Whether the search for a command's program meets a file of its name, executable or not.
+bool search_meets_a_file(const Command& command) {
+  const char* path = std::getenv("PATH");
+  return std::ranges::any_of(
+      split(path ? path : "/bin:/usr/bin", ':'), [&](std::string_view folder) {
+        std::error_code ignored;
+        return fs::exists(command.directory / folder / command.argv[0], ignored);
+      });
+}
+
+/// posix_spawnp gives one errno for all its steps, so this finds the step that it came from.
+std::string why_not_started(const Command& command, int failure) {
+  if (failure != ENOENT && failure != EACCES && failure != ENOTDIR) return std::strerror(failure);
+  // In the order of SpawnSetup, which has created each output file that it got past.
+  for (const auto& [path, mode] :
+       {std::pair(command.stdin_file, R_OK), std::pair(command.stdout_file, W_OK),
+        std::pair(command.stderr_file, W_OK), std::pair(command.directory, X_OK)}) {
+    if (!path.empty() && access(path.c_str(), mode) != 0)
+      return fmt::format("{}: {}", path.string(), std::strerror(failure));
+  }
+  // One closed folder on PATH, as `su` often leaves, makes every missing program an EACCES.
+  const bool is_missing = !contains(command.argv[0], "/") && !search_meets_a_file(command);
+  return std::strerror(is_missing ? ENOENT : failure);
+}
+
 double to_seconds(const timeval& time) { return time.tv_sec + time.tv_usec * 1e-6; }
 
 }  // namespace
@@ -99,7 +124,8 @@ Process::Process(const Command& command)
   const int failure =
       posix_spawnp(&pid_, program_.c_str(), &setup.actions, &setup.attributes,
                    null_terminated(argv).data(), null_terminated(environment).data());
-  if (failure != 0) throw InputError("cannot run {}: {}", program_, std::strerror(failure));
+  if (failure != 0)
+    throw InputError("cannot run {}: {}", program_, why_not_started(command, failure));
 }
 
 Process::~Process() {

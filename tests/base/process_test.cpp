@@ -1,6 +1,9 @@
 #include "base/process.h"
 
+#include <unistd.h>
+
 #include <csignal>
+#include <cstdlib>
 
 #include "support/errors.h"
 
@@ -41,6 +44,38 @@ TEST(Process, DestructionKillsAndReaps) {
   EXPECT_EQ(kill(pid, 0), -1);
   EXPECT_THAT([] { run_command({{"/no/such/program"}}); },
               RefusesWith("cannot run /no/such/program"));
+}
+
+TEST(Process, AMissingFolderOrStreamIsNotBlamedOnTheProgram) {
+  for (const auto part :
+       {&Command::stdin_file, &Command::stdout_file, &Command::stderr_file, &Command::directory}) {
+    Command command{{"true"}};
+    command.*part = "/no/such/place";
+    EXPECT_THAT([&] { run_command(command); },
+                RefusesWith("cannot run true: /no/such/place: No such file"));
+  }
+}
+
+/// Prints why `program` does not start, and exits. Root is refused nothing, so it steps down.
+[[noreturn]] void fail_to_start(const std::string& program, const std::string& path) {
+  constexpr uid_t kNobody = 65534;
+  if (geteuid() == 0 && setuid(kNobody) != 0) std::_Exit(2);
+  setenv("PATH", path.c_str(), 1);
+  try {
+    run_command({{program}});
+  } catch (const InputError& error) {
+    fmt::print(stderr, "{}", error.what());
+  }
+  std::_Exit(0);
+}
+
+TEST(Process, AClosedFolderOnPathDoesNotHideWhyAProgramCannotStart) {
+  const TemporaryDirectory closed;
+  fs::permissions(closed.path(), fs::perms::owner_read);
+  const std::string path = closed.path().string() + ":/etc";
+  const auto ends_well = testing::ExitedWithCode(0);
+  EXPECT_EXIT(fail_to_start("no-such-program", path), ends_well, "no-such-program: No such file");
+  EXPECT_EXIT(fail_to_start("passwd", path), ends_well, "passwd: Permission denied");
 }
 
 TEST(Process, QuotedArgumentsSurviveAShell) {
