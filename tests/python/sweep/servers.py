@@ -89,6 +89,13 @@ class Sshd:
         self.process = subprocess.Popen(argv)
         wait_until(lambda: is_listening(self.port))
 
+    def check_login(self):
+        """Without this, each test of an account that sshd refuses waits out its time limit."""
+        argv = [program("ssh"), "-F", self.config, "-oBatchMode=yes", "one", "true"]
+        if subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).returncode != 0:
+            log = (self.folder / "log").read_text()
+            pytest.fail(f"{self.user} cannot log in to the tests' sshd:\n{log}", pytrace=False)
+
     def stop(self):
         """Also drops every connection."""
         sessions = children(self.process.pid)
@@ -104,6 +111,7 @@ class Sshd:
 def sshd(folder):
     server = Sshd(folder)
     try:
+        server.check_login()
         yield server
     finally:
         server.stop()
